@@ -9,6 +9,7 @@ from torch import nn
 from colonnade.attacks.base import ATTACKS
 from colonnade.defences.base import DEFENCES, Defence
 from colonnade.errors import UsageError
+from colonnade.models.loss import CrossEntropy
 from colonnade.models.paper_mlps import image_top
 from colonnade.models.running import weights_of
 from colonnade.split.experiment import Plot, run_experiment
@@ -92,7 +93,7 @@ def test_abl_holds_the_loss_near_gamma_and_then_unlearns_the_easiest_rows():
 
     rows = outcome.trained.evidence.training
     logits = torch.zeros(len(rows), 2, requires_grad=True)
-    defence.loss(logits, rows, Labels(2, rows.labels, rows.labels).criterion()).backward()
+    defence.loss(logits, rows, CrossEntropy(2)).backward()
     assert torch.equal(logits.grad.gather(1, rows.labels[:, None])[:, 0] > 0, defence.isolated)
 
 

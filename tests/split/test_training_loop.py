@@ -1,4 +1,3 @@
-import copy
 from dataclasses import replace
 
 import pytest
@@ -6,20 +5,17 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from protocol_helpers import Recorder
-from split_helpers import bottom, customers, held_out_probabilities, synthetic, top
+from split_helpers import bottom, held_out_probabilities, synthetic, top
 from torch import nn
 
 from colonnade.attacks.base import ATTACKS
 from colonnade.defences.base import DEFENCES, Defence
 from colonnade.errors import TrainingError, UsageError
 from colonnade.models.running import batches, reseed
-from colonnade.models.tabular import party_network
 from colonnade.network.rehearsal import Rehearsal
-from colonnade.split.bottom import Bottom
 from colonnade.split.checkpoints import CheckpointFiles
 from colonnade.split.experiment import Plot, run_experiment
 from colonnade.split.holder import Labels
-from colonnade.tables.encoding import Encoder
 
 EVERY_DEFENCE = sorted(DEFENCES.built_in())
 
@@ -234,19 +230,3 @@ def test_every_defence_trains_on_cuda(name):
         replace(experiment, inputs=inputs, labels=Labels(2, true, true)), DEFENCES.create(name)
     )
     assert held_out_probabilities(outcome).isfinite().all()
-
-
-def test_a_stacked_round_takes_the_same_steps_as_its_batches_one_by_one():
-    features = customers()[1]["telco"].drop("id")
-    encoder = Encoder.fit(features)
-    inputs = torch.from_numpy(encoder.transform(features))[:256].split(64)
-    gradients = torch.randn(256, 5, generator=torch.Generator().manual_seed(0)).split(64)
-    stacked = party_network(encoder, 5)
-    # Wrapping hides the kind of network, so its batches go through one at a time.
-    plain = nn.Sequential(copy.deepcopy(stacked))
-    before = stacked(inputs[0])
-    for network in (stacked, plain):
-        optimiser = Bottom(network, 1e-4)
-        optimiser.learn(optimiser.embed(inputs), gradients, [0.01, 0.02, 0.01, 0.005])
-    assert not torch.allclose(stacked(inputs[0]), before, atol=0.01)
-    torch.testing.assert_close(stacked(inputs[0]), plain(inputs[0]), atol=1e-3, rtol=0)

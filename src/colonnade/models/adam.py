@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from colonnade.models.tracing import gradients_of, learnt
+
 
 class Adam:
     """Torch's fused Adam kernel, with L2 decay.
@@ -14,7 +16,8 @@ class Adam:
     """
 
     def __init__(self, module: nn.Module, weight_decay: float = 0.0) -> None:
-        self._parameters: list[Tensor] = [weight for weight in module.parameters() if weight.requires_grad]
+        self._parameters = learnt(module)
+        self._values = [weight.detach() for weight in self._parameters]
         self._strides = [weight.stride() for weight in self._parameters]
         self._weight_decay = weight_decay
         self._means = [torch.zeros_like(weight) for weight in self._parameters]
@@ -29,16 +32,8 @@ class Adam:
             for tensor, saved in zip(tensors, state[name], strict=True):
                 tensor.copy_(saved)
 
-    def differentiate(self, loss: Tensor, also: Sequence[Tensor] = ()) -> Sequence[Tensor]:
-        """The gradients of `loss` for the parameters, followed by those for `also`."""
-        inputs = [*self._parameters, *also]
-        if not loss.requires_grad:
-            return [torch.zeros_like(tensor) for tensor in inputs]
-        gradients: Sequence[Tensor | None] = torch.autograd.grad(loss, inputs, allow_unused=True)
-        return [
-            torch.zeros_like(tensor) if gradient is None else gradient
-            for tensor, gradient in zip(inputs, gradients, strict=True)
-        ]
+    def differentiate(self, loss: Tensor) -> Sequence[Tensor]:
+        return gradients_of(loss, self._parameters)
 
     def step(self, gradients: Sequence[Tensor], learning_rate: float) -> None:
         if not self._parameters:
@@ -49,22 +44,21 @@ class Adam:
             for gradient, stride, mean in zip(gradients, self._strides, self._means, strict=True)
         ]
         self._steps.add_(1)
-        with torch.no_grad():
-            torch._fused_adam_(
-                self._parameters,
-                aligned,
-                self._means,
-                self._squares,
-                [],
-                [self._steps] * len(aligned),
-                lr=learning_rate,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=self._weight_decay,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-            )
+        torch._fused_adam_(
+            self._values,
+            aligned,
+            self._means,
+            self._squares,
+            [],
+            [self._steps] * len(aligned),
+            lr=learning_rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
 
 
 def cosine(progress: float) -> float:

@@ -8,9 +8,12 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from colonnade.models.adam import Adam, cosine
+from colonnade.models.bottom import Bottom
 from colonnade.models.examples import Examples
 from colonnade.models.head import Head
+from colonnade.models.loss import CrossEntropy
 from colonnade.models.running import batches, infer, weights_of
+from colonnade.models.tracing import trace_top
 
 Augment = Callable[[Tensor], Tensor]
 """Takes a batch's received embeddings, and returns altered ones without changing its argument."""
@@ -33,7 +36,8 @@ _PATIENCE = 6
 def fit_head(head: Head, training: Examples, validation: Examples, augment: Augment | None = None) -> Head:
     """Train `head` in place, and return it with the weights that did best on the validation rows."""
     augment = augment or (lambda received: received)
-    optimiser = Adam(head.train(), _WEIGHT_DECAY)
+    optimiser = Adam(head.train().top, _WEIGHT_DECAY)
+    bottom = None if head.own is None else Bottom(head.own, _WEIGHT_DECAY)
     parts = batches(len(training), max(_BATCH_SIZE, len(training) // _STEPS))
     epochs = min(_MOST_EPOCHS, max(2, round(_STEPS / len(parts))))
     steps = epochs * len(parts)
@@ -43,10 +47,13 @@ def fit_head(head: Head, training: Examples, validation: Examples, augment: Augm
         if step % len(parts) == 0:
             shuffled = training[torch.randperm(len(training))]
         part = parts[step % len(parts)]
-        loss = cross_entropy(
-            head(shuffled.own[part], augment(shuffled.received[part])), shuffled.labels[part]
-        )
-        optimiser.step(optimiser.differentiate(loss), _LEARNING_RATE * cosine(step / steps))
+        received, rate = augment(shuffled.received[part]), _LEARNING_RATE * cosine(step / steps)
+        embedded = bottom.embed([shuffled.own[part]]) if bottom else []
+        logits, pullback = trace_top(head.top, torch.cat([received, *map(Tensor.detach, embedded)], 1))
+        *update, inward = pullback(CrossEntropy(logits.shape[1]).slope(logits, shuffled.labels[part])[1])
+        optimiser.step(update, rate)
+        if bottom:
+            bottom.learn(embedded, [inward[:, received.shape[1] :]], [rate])
         if held_out is None or (steps - 1 - step) % max(1, steps // _CHECKS):
             continue
         checked = cross_entropy(infer(head, validation.own, held_out), validation.labels).item()

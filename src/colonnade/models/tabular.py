@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from colonnade.models.tracing import Pullback, TwoLayers, through_relu
 from colonnade.tables.encoding import Categories, Encoder, Numbers
 
 HIDDEN = 64
@@ -104,17 +105,35 @@ class TableNetwork(nn.Module):
         self._gain = 1.5 * min(encoder.rows / FULL_GAIN_ROWS, 1)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.run(inputs, self.weight, self.bias, self.change, self.output.weight, self.output.bias)
+        return self._layers(inputs)[-1]
 
-    def run(
-        self, inputs: Tensor, weight: Tensor, bias: Tensor, change: Tensor, out: Tensor, out_bias: Tensor
-    ) -> Tensor:
-        """With weights in the order of `parameters()`. They and `inputs` may be stacks, one entry a batch."""
+    def trace(self, batches: Tensor) -> tuple[Tensor, Pullback]:
+        """For a stack of batches. The pullback gives stacks too, of each batch's own gradients."""
+        with torch.no_grad():
+            features, hidden, embeddings = self._layers(batches)
+
+        def pullback(gradients: Tensor) -> Sequence[Tensor]:
+            outer = gradients.mT
+            inner = through_relu(_stacked(self.output.weight.data.T, batches) @ outer, hidden)
+            both = torch.cat([inner, outer], 1) @ features.mT
+            change = both[:, HIDDEN:].mT.contiguous().mul_(self._gain)
+            return both[:, :HIDDEN], inner.sum(2), change, outer @ hidden.mT, gradients.sum(1)
+
+        return embeddings, pullback
+
+    def _layers(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         # Rows run along the last axis, as the expansion lays them out, so nothing has to be copied.
         features: Tensor = self.expand(inputs).mT
-        hidden = (weight @ features).add_(bias.unsqueeze(-1)).relu_()
-        linear = self.mix.add(change, alpha=self._gain).mT @ features
-        return (out @ hidden).add_(linear).add_(out_bias.unsqueeze(-1)).mT.contiguous()
+        weights = torch.cat([self.weight, self.mix.add(self.change, alpha=self._gain).T])
+        hidden, linear = (_stacked(weights, inputs) @ features).tensor_split([HIDDEN], -2)
+        hidden = (hidden + self.bias[:, None]).relu_()
+        embeddings = (_stacked(self.output.weight, inputs) @ hidden).add_(linear)
+        return features, hidden, embeddings.add_(self.output.bias[:, None]).mT.contiguous()
+
+
+def _stacked(weights: Tensor, inputs: Tensor) -> Tensor:
+    """A view for each batch. Left to broadcast, `matmul` would copy the other operand."""
+    return weights.expand(*inputs.shape[:-2], -1, -1)
 
 
 class DenseInputs(nn.Module):
@@ -146,7 +165,7 @@ def party_network(encoder: Encoder, embedding_width: int) -> nn.Module:
 
 
 def top_network(width: int, classes: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(width, TOP_HIDDEN), nn.ReLU(), nn.Linear(TOP_HIDDEN, classes))
+    return TwoLayers(width, TOP_HIDDEN, classes)
 
 
 def dense_inputs(encoder: Encoder) -> DenseInputs:

@@ -9,8 +9,8 @@ from torch import Tensor
 from colonnade.errors import TrainingError
 from colonnade.network.channel import Channel
 
-# Far beyond any trained network's output, yet too small to overflow the label holder's arithmetic.
-LARGEST_VALUE = 1e6
+# Beyond any trained network's output, yet its square cannot overflow the label holder's arithmetic.
+LARGEST_VALUE = 1e12
 
 
 def send_embeddings(channel: Channel, embeddings: Tensor, sender: str) -> None:

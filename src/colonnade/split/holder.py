@@ -9,20 +9,21 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from colonnade import progress
-from colonnade.defences.base import Criterion, Defence, Evidence, Setting
+from colonnade.defences.base import Defence, Evidence, Setting
 from colonnade.errors import TrainingError, UsageError
 from colonnade.limits import MAX_EMBEDDING_WIDTH
 from colonnade.models.adam import Adam
+from colonnade.models.bottom import Bottom
 from colonnade.models.examples import Examples
 from colonnade.models.fitting import TOLERANCE
 from colonnade.models.head import Head
+from colonnade.models.loss import CrossEntropy
 from colonnade.models.metrics import auc
 from colonnade.models.running import infer, reseed
+from colonnade.models.tracing import slope, trace_top
 from colonnade.network.meeting import Seat
-from colonnade.split.bottom import Bottom
 from colonnade.split.checkpoints import Checkpoints
 from colonnade.split.embeddings import receive_embeddings, side_by_side
 from colonnade.split.learner import Learner, precision
@@ -41,16 +42,6 @@ class Labels:
     epsilon: float | None = None
     groups: Tensor | None = None
     """A number for each row's group, where whole groups are held out."""
-
-    def criterion(self) -> Criterion:
-        """Each row's cross-entropy, with the prediction passed through the known label noise."""
-        if self.epsilon is None:
-            return lambda logits, labels: cross_entropy(logits, labels, reduction="none")
-        other = 1 / (math.exp(self.epsilon) + self.classes - 1)
-        signal = 1 - self.classes * other
-        return lambda logits, labels: (
-            -(logits.softmax(1).gather(1, labels[:, None])[:, 0] * signal + other).log()
-        )
 
 
 @dataclass
@@ -86,7 +77,7 @@ class Holder:
     ) -> None:
         self._own, self._labels, self._plan = own, labels, plan
         self._make_own, self._make_top = make_own, make_top
-        self._criterion = labels.criterion()
+        self._criterion = CrossEntropy(labels.classes, labels.epsilon)
         self._patience = (
             0 if defence.needs_all_epochs or not plan.sizes.validation else plan.training.patience
         )
@@ -212,15 +203,17 @@ class Holder:
         steering, optimiser, width = self._watch.steering, self._learner.optimiser, released.received.shape[1]
         reseed(self._plan.training.seed, "step", epoch, part.start)
         batch = relabelled(steering, released)
-        joined = torch.cat([batch.received, embedded.detach()], 1).requires_grad_()
-        with precision(self._plan, joined.device):
-            logits = self._head.top(joined).float()
-        loss = steering.loss(logits, batch, self._criterion)
-        *update, gradients = optimiser.differentiate(loss, also=[joined])
+        with precision(self._plan, true.device):
+            logits, pullback = trace_top(self._head.top, torch.cat([batch.received, embedded.detach()], 1))
+        if self._watch.shapes_loss:
+            loss, outer = slope(lambda each: steering.loss(each, batch, self._criterion), logits)
+        else:
+            loss, outer = self._criterion.slope(logits, batch.labels)
+        *update, gradients = pullback(outer)
         optimiser.step(update, self._plan.learning_rate(epoch, part))
-        outgoing = steering.gradients(gradients[:, :width].contiguous())
+        outgoing = steering.gradients(gradients[:, :width])
         truth = Examples(released.rows, released.own, released.received, true)
-        self._watch.observe(truth, batch, logits.detach(), (epoch, part.start))
+        self._watch.observe(truth, batch, logits, (epoch, part.start))
         return outgoing, gradients[:, width:], loss.item()
 
     def _judge(self, epoch: int, training_loss: float) -> Verdict:

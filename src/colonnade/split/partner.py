@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from colonnade.attacks.base import Attack
+from colonnade.models.bottom import Bottom
 from colonnade.models.running import in_chunks, infer, reseed
 from colonnade.network.channel import Channel
 from colonnade.network.meeting import Seat
-from colonnade.split.bottom import Bottom
 from colonnade.split.checkpoints import Checkpoints
 from colonnade.split.embeddings import send_embeddings
 from colonnade.split.learner import Learner, precision

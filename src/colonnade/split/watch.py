@@ -29,12 +29,14 @@ class Watch:
             self.parts["steering"] = self.steering
 
     def begin(self, setting: Setting) -> None:
-        self._seed = setting.seed
+        self._seed, self._epochs = setting.seed, setting.epochs
         for defence in self.parts.values():
             reseed(self._seed, "defence")
             defence.begin(setting)
 
     def start_epoch(self, epoch: int) -> None:
+        begun = epoch >= self.steering.first_epoch(self._epochs)
+        self.shapes_loss = begun and type(self.steering).loss is not Defence.loss
         for defence in self.parts.values():
             reseed(self._seed, "start", epoch)
             defence.start_epoch(epoch)

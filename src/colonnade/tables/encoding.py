@@ -140,6 +140,8 @@ class Encoder:
     @classmethod
     def fit(cls, features: pl.DataFrame) -> Self:
         sample = features.sample(SAMPLE_ROWS, seed=0) if len(features) > SAMPLE_ROWS else features
+        # By name, so that the order of a file's columns does not change the model.
+        sample = sample[sorted(sample.columns)]
         numbers = [Numbers.fit(column) for column in sample if _is_ordered(column)]
         texts = [column for column in sample if not _is_ordered(column)]
         limit = int(np.clip(CATEGORY_BUDGET // max(len(texts), 1), 16, MAX_CATEGORIES))

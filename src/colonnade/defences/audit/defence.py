@@ -47,18 +47,27 @@ class Audit(Defence):
         self.sent = torch.zeros(self.tracked + 1, self.setting.width)
         self.steps = torch.zeros(self.tracked + 1)
         self.step = 0
+        self.round: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def observe(self, batch: Examples, logits: Tensor) -> None:
-        slots = batch.rows.cpu().clamp(max=self.tracked)
-        self.sent.index_copy_(0, slots, batch.received.cpu())
-        self.labels.index_copy_(0, slots, batch.labels.cpu())
-        self.steps.index_fill_(0, slots, self.step - self.step % self.setting.batches_in_flight)
-        self.step += 1
+        if len(self.round) == self.setting.batches_in_flight:
+            self._file_round()
+        self.round.append((batch.rows, batch.received, batch.labels))
+
+    def _file_round(self) -> None:
+        rows, received, labels = (torch.cat(parts).cpu() for parts in zip(*self.round, strict=True))
+        slots = rows.clamp_(max=self.tracked)
+        self.sent.index_copy_(0, slots, received)
+        self.labels.index_copy_(0, slots, labels)
+        self.steps.index_fill_(0, slots, self.step)
+        self.step += len(self.round)
+        self.round.clear()
 
     def end_epoch(self, epoch: int) -> None:
+        self._file_round()
         self.last_epoch = epoch
         self._record(self.sent[:-1], self.steps[:-1] / self.step)
-        del self.sent, self.steps
+        del self.sent, self.steps, self.round
 
     def repair(self, evidence: Evidence) -> Evidence:
         # With the generator left as it was, an honest run gets the very head that it would undefended.
