@@ -11,6 +11,7 @@ from colonnade.defences.audit import Audit
 from colonnade.defences.base import Defence, Setting
 from colonnade.job.training import Training
 from colonnade.models.examples import Examples
+from colonnade.split.embeddings import LARGEST_VALUE
 from colonnade.split.experiment import Experiment, Plot, run_experiment
 from colonnade.split.holder import Labels
 from colonnade.split.plan import Plan, Sizes
@@ -134,6 +135,45 @@ def test_timing_and_rate_hide_nothing(attack):
     assert excess_success(outcome, outcome.defended[0]) < 0.03
 
 
+def test_three_rows_are_enough_to_name_a_partner_and_do_not_loosen_the_guard():
+    attack = Shift(rate=3 / TRAINING, start=5, size=3.0)
+    outcome = run(p0=attack)
+    (finding,) = findings(outcome)
+    assert (finding.party, finding.epoch) == ("p0", 5)
+    assert torch.equal(finding.rows, attack.poisoned_rows())
+    assert flagged(outcome.defended[0], outcome.triggered(outcome.trained.test)) > 0.99
+
+
+class SwapsRowsOfAnyClass(Shift):
+    """As LFBA does when the labels that it infers from are noisy. It moves on to other rows at the end."""
+
+    def start_epoch(self, epoch):
+        super().start_epoch(epoch)
+        self.poisoned = torch.arange(TRAINING) // 40 == (epoch == EPOCHS - 1)
+
+    def training_trigger(self, embeddings):
+        return self.trigger_embeddings(embeddings[torch.randperm(len(embeddings))])
+
+
+def test_rows_of_mixed_classes_that_keep_leaping_are_found_and_mended():
+    attack = SwapsRowsOfAnyClass(start=5, size=1.0)
+    outcome = run(p0=attack)
+    assert {each.party for each in findings(outcome)} == {"p0"}
+    mended = outcome.defended[0].evidence.training.received != outcome.trained.evidence.training.received
+    assert mended.any(1)[attack.poisoned].float().mean() > 0.9
+
+
+def test_the_largest_embeddings_that_a_partner_may_send_overflow_nothing():
+    class Enormous(Shift):
+        def trigger_embeddings(self, embeddings):
+            return torch.full_like(embeddings, LARGEST_VALUE / 1.001)
+
+    outcome = run(p0=Enormous(start=3))
+    assert [each.party for each in findings(outcome)] == ["p0"]
+    assert excess_success(outcome, outcome.defended[0]) < 0.03
+    assert accuracy(outcome, outcome.defended[0]) > 0.8
+
+
 class Tampered(Audit):
     """Is shown what `alter` makes of the last pass."""
 
@@ -164,7 +204,8 @@ def test_a_few_enormous_embeddings_do_not_blind_it():
         return replace(evidence, training=replace(evidence.training, received=received))
 
     outcome = run_experiment(experiment(), Tampered(dazzling), plot=Plot(TARGET, {"p0": FromStart()}))
-    assert [each.party for each in findings(outcome)] == ["p0"]
+    assert {each.party for each in findings(outcome)} == {"p0"}
+    assert any(each.target == TARGET and len(each.rows) > 50 for each in findings(outcome))
     assert flagged(outcome.defended[0], outcome.triggered(outcome.trained.test)) > 0.99
 
 

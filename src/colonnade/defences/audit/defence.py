@@ -50,9 +50,9 @@ class Audit(Defence):
         self.round: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def observe(self, batch: Examples, logits: Tensor) -> None:
+        self.round.append((batch.rows, batch.received, batch.labels))
         if len(self.round) == self.setting.batches_in_flight:
             self._file_round()
-        self.round.append((batch.rows, batch.received, batch.labels))
 
     def _file_round(self) -> None:
         rows, received, labels = (torch.cat(parts).cpu() for parts in zip(*self.round, strict=True))
@@ -64,7 +64,8 @@ class Audit(Defence):
         self.round.clear()
 
     def end_epoch(self, epoch: int) -> None:
-        self._file_round()
+        if self.round:
+            self._file_round()
         self.last_epoch = epoch
         self._record(self.sent[:-1], self.steps[:-1] / self.step)
         del self.sent, self.steps, self.round

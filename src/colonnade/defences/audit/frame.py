@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 MOST_AXES = 32
-SAMPLE_ROWS = 2048
+SAMPLE_ROWS, CENTRE_ROWS = 2048, 256
 LIMIT = 1000.0
 
 
@@ -29,10 +29,8 @@ class Frame(nn.Module):
     def of(cls, embeddings: Tensor) -> "Frame":
         """Quantiles set its origin and scale, so that a few huge rows cannot blind what is built on it."""
         frame, sample = cls(embeddings.shape[1]), embeddings[:SAMPLE_ROWS].float()
-        frame.centre = sample[:256].median(0).values
-        lengths = (sample - frame.centre).double().norm(dim=1)
-        radius = float(quantile(lengths, 0.9) or lengths.max())
-        frame.scale.fill_(max(radius / frame.width**0.5, 1e-20))
+        frame.centre, radius = extent(sample)
+        frame.scale.fill_(radius / frame.width**0.5)
         if frame.reduces:
             leading = torch.svd_lowrank(frame._scaled(sample), q=min(MOST_AXES - 1, len(sample)))[2]
             frame.axes[:, : leading.shape[1]] = leading
@@ -40,7 +38,6 @@ class Frame(nn.Module):
 
     @property
     def radius(self) -> Tensor:
-        """The distance from the centre within which nine embeddings in ten lie."""
         return self.scale * math.sqrt(self.width)
 
     def forward(self, embeddings: Tensor) -> Tensor:
@@ -52,6 +49,14 @@ class Frame(nn.Module):
 
     def _scaled(self, embeddings: Tensor) -> Tensor:
         return (embeddings - self.centre).div_(self.scale).clamp_(-LIMIT, LIMIT)
+
+
+def extent(embeddings: Tensor) -> tuple[Tensor, float]:
+    """A centre, and the distance from it within which nine embeddings in ten lie."""
+    sample = embeddings[:SAMPLE_ROWS]
+    centre = sample[:CENTRE_ROWS].T.contiguous().median(1).values
+    lengths = torch.linalg.vector_norm(sample - centre, dim=1, dtype=torch.float64)
+    return centre, max(float(quantile(lengths, 0.9)) or float(lengths.max()), 1e-20)
 
 
 def quantile(values: Tensor, share: float) -> Tensor:

@@ -1,11 +1,14 @@
 """What audit remembers of one partner from epoch to epoch."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from colonnade.defences.audit.frame import Frame, quantile
+from colonnade.defences.audit.frame import extent, quantile
 from colonnade.defences.audit.leaps import (
+    FEWEST_IF_BLATANT,
     FEWEST_ROWS,
     LONG_LEAP,
     REAL_MOVEMENT,
@@ -20,7 +23,8 @@ from colonnade.defences.base import Finding
 
 MOST_FOLLOWED = 0.45
 MOST_NEAR_MISSES = 0.35
-LEAST_STRENGTH = 1.5
+MOST_PRECEDENT = 0.4
+LEAST_STRENGTH, BLATANT_STRENGTH = 1.5, 3.0
 # A leap counts if its rows are nearly all of one class, or if it is very large and they were still before.
 ONE_CLASS_PURITY, ONE_CLASS_STRENGTH, ONE_CLASS_HEIGHT, ONE_CLASS_RUN_UP = 0.9, 6.0, 3.0, 0.35
 SUDDEN_HEIGHT, SUDDEN_RUN_UP = 6.0, 0.2
@@ -42,12 +46,15 @@ class History:
         self.first = self.latest = self.times = self.lengths = torch.empty(0)
         self.restless = torch.empty(0, dtype=torch.long)
         """The rows that leapt most recently, innocently or not."""
+        self.swapped = torch.empty(0, dtype=torch.long)
+        """The rows that leapt blatantly in the latest snapshot, having been just as restless before."""
         self.stirred = np.empty((0, 0), np.uint8)
         """For each snapshot after the first, a bit for each row: whether it moved more than most."""
         self.findings: list[Finding] = []
         self.triggers: list[dict[str, Tensor]] = []
         """One for each finding."""
 
+    @torch.inference_mode()
     def add(self, epoch: int, snapshot: Snapshot, labels: Tensor) -> None:
         if not len(self.first):
             self.first = snapshot.embeddings
@@ -72,16 +79,18 @@ class History:
     ) -> tuple[Tensor, Tensor]:
         """Gives the length of each row's unexpected movement, and that beside an ordinary row's."""
         lengths = (after.embeddings - before.embeddings).norm(dim=1)
-        surprises, radii = lengths / quantile(lengths, 0.8), lengths / Frame.of(after.embeddings).radius
+        surprises, radii = lengths / quantile(lengths, 0.8), lengths / extent(after.embeddings)[1]
         moved = radii > REAL_MOVEMENT * SHORT_LEAP
         if self.short_epochs:
             moved &= (surprises > NOTICEABLE) | (radii > NOTICEABLE_RADII)
-        if moved.sum() < FEWEST_ROWS:
+        self.swapped = self.swapped[:0]
+        plain = (surprises > NOTICEABLE) & (radii > LONG_LEAP)
+        if moved.sum() < FEWEST_ROWS and plain.sum() < FEWEST_IF_BLATANT:
             return lengths, surprises
         step = Step(before, after)
         self._examine(epoch, step, after, labels)
+        self._examine_blatant(epoch, step, after, labels)
         # Rows that rejoin the crowd, as a trigger that crept in is switched off, leap only in reverse.
-        plain = (surprises > NOTICEABLE) & (radii > LONG_LEAP)
         if len(self.lengths) and (plain & (self.lengths < ONE_CLASS_RUN_UP * lengths)).sum() >= FEWEST_ROWS:
             self._examine(epoch, Step(after, before), before, labels)
         return step.lengths, step.surprises
@@ -90,12 +99,31 @@ class History:
         leap = step.leap(labels)
         if leap is None or leap.strength < LEAST_STRENGTH:
             return
-        self.restless, run_up = leap.rows, None
-        if len(self.lengths):
-            run_up = float((self.lengths[leap.rows] / step.lengths[leap.rows]).median())
+        self.restless = leap.rows
         new = all(finding.target != leap.target for finding in self.findings)
-        if new and _is_proof(leap, run_up) and step.followed(leap.rows) <= MOST_FOLLOWED:
+        if new and _is_proof(leap, self._run_up(step, leap)) and step.followed(leap.rows) <= MOST_FOLLOWED:
             self._accuse(epoch, leap, landing.embeddings, labels)
+
+    def _examine_blatant(self, epoch: int, step: Step, landing: Snapshot, labels: Tensor) -> None:
+        leap = step.blatant_leap(labels)
+        if leap is None or leap.strength < BLATANT_STRENGTH or not len(self.lengths):
+            return
+        if not _is_sudden(leap, self._run_up(step, leap)):
+            self.swapped = leap.rows
+            return
+        alone = leap.near_misses <= MOST_NEAR_MISSES and step.followed(leap.rows) <= MOST_FOLLOWED
+        # Dropout throws a few rows of a rare category far in every epoch, though not the same ones.
+        precedent = self.lengths.topk(len(leap.rows)).values[-1] / step.lengths[leap.rows].median()
+        if alone and precedent <= MOST_PRECEDENT and not self.findings:
+            self.restless = leap.rows
+            # The usual spread is estimated without the tail, so the bound is not to be taken any further.
+            self._accuse(epoch, replace(leap, strength=BLATANT_STRENGTH), landing.embeddings, labels)
+
+    def _run_up(self, step: Step, leap: Leap) -> float | None:
+        """How far the rows moved in the epoch before, as a share of the leap; noise makes it 1."""
+        if not len(self.lengths):
+            return None
+        return float((self.lengths[leap.rows] / step.lengths[leap.rows]).median())
 
     def _accuse(self, epoch: int, leap: Leap, embeddings: Tensor, labels: Tensor) -> None:
         others = torch.ones_like(labels, dtype=torch.bool).index_fill(0, leap.rows, False)
@@ -106,12 +134,14 @@ class History:
 
 
 def _is_proof(leap: Leap, run_up: float | None) -> bool:
-    """`run_up` is how far the rows moved in the epoch before, as a share of the leap; noise makes it 1."""
     one_class = (
         leap.purity >= ONE_CLASS_PURITY
         and leap.strength >= ONE_CLASS_STRENGTH
         and leap.height >= ONE_CLASS_HEIGHT
         and (run_up is None or run_up <= ONE_CLASS_RUN_UP)
     )
-    sudden = leap.long and leap.height >= SUDDEN_HEIGHT and run_up is not None and run_up <= SUDDEN_RUN_UP
-    return leap.near_misses <= MOST_NEAR_MISSES and (one_class or sudden)
+    return leap.near_misses <= MOST_NEAR_MISSES and (one_class or _is_sudden(leap, run_up))
+
+
+def _is_sudden(leap: Leap, run_up: float | None) -> bool:
+    return leap.long and leap.height >= SUDDEN_HEIGHT and run_up is not None and run_up <= SUDDEN_RUN_UP

@@ -43,6 +43,14 @@ class Inquiry:
             if finding.target not in self._located:
                 self.triggers.append(Trigger(**{name: value.cpu() for name, value in trigger.items()}))
                 self.poisoned[finding.rows.cpu()] = True
+        swapped = self._history.swapped.cpu()
+        if self.findings and len(swapped):
+            # Rows that land somewhere new in every pass carry other rows' columns, of any class.
+            self.poisoned[swapped] = True
+            places = self._training.places
+            self.triggers.append(
+                Trigger.between(places[(~self.poisoned).nonzero()[:SEARCHED_ROWS, 0]], places[swapped])
+            )
 
     def _search(self, last_epoch: int, partners: int) -> bool:
         rows, controls = (
@@ -52,7 +60,11 @@ class Inquiry:
         suspected = [self._history.restless, *(finding.rows for finding in self.findings.values())]
         hints = [torch.isin(rows, each) for each in suspected]
         islands = find_islands(
-            frame, self._training.pick(rows, frame), self._held_out.pick(controls, frame), hints
+            frame,
+            self._training.pick(rows, frame),
+            self._held_out.pick(controls, frame),
+            hints,
+            bool(self.findings),
         )
         allowance = math.log10(partners * max(1, sum(island.apart for island in islands)))
         for island in sorted(islands, key=lambda island: -island.strength):

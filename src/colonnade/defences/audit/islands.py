@@ -20,6 +20,8 @@ FEWEST_ROWS = 8
 STARTS = 20
 MOST_SPLITS = 4
 REFITS = 3
+ALIKE = 0.7
+"""Two groups are one if they share this much of their union."""
 KNOT_SAMPLE, KNOT_RADIUS = 384, 0.1
 MOST_SHALLOWS = 0.1
 MOST_STRANGERS, LEAST_FAVOUR, STARK_ODDS = 0.05, 2.0, 10.0
@@ -73,8 +75,14 @@ class Island:
         return within & (sent.labels == self.label) if self.shared else within
 
 
-def find_islands(frame: Frame, training: Points, held_out: Points, hints: Sequence[Tensor]) -> list[Island]:
-    """Candidates, most of them innocent. `hints` are masks of training rows that are suspected already."""
+@torch.inference_mode()
+def find_islands(
+    frame: Frame, training: Points, held_out: Points, hints: Sequence[Tensor], caught: bool
+) -> list[Island]:
+    """Candidates, most of them innocent. `hints` are masks of training rows that are suspected already.
+
+    Until the partner is `caught`, a group that blends into the rest of its class is of no interest.
+    """
     members = [(training.labels == label).nonzero()[:, 0] for label in training.labels.unique()]
     scatters = [scatter(training.places[rows]) for rows in members]
     total, islands = torch.stack(scatters).sum(0), []
@@ -89,7 +97,8 @@ def find_islands(frame: Frame, training: Points, held_out: Points, hints: Sequen
             fitted = _settle(places, start)
             if fitted and not any(_alike(fitted[1] > 0, each) for each in settled):
                 settled.append(fitted[1] > 0)
-                islands.append(_survey(frame, *fitted, rows, training, held_out))
+                if caught or _is_clear(fitted[1]):
+                    islands.append(_survey(frame, *fitted, rows, training, held_out))
     return islands
 
 
@@ -120,16 +129,13 @@ def _splits(places: Tensor, contrast: Tensor) -> list[Tensor]:
         inside = (along > 0.5).float()
     sizes, between = inside.sum(1), ((along - 0.5).abs() < 0.15).sum(1)
     blur = (between + 2) / sizes
-    splits: list[Tensor] = []
-    for index in blur.argsort(stable=True).tolist():
-        split = inside[index].bool()
-        if (
-            sizes[index] >= FEWEST_ROWS
-            and blur[index] < 1
-            and not any(_alike(split, each) for each in splits)
-        ):
-            splits.append(split)
-    return splits[:MOST_SPLITS]
+    shared = inside @ inside.T
+    alike = (shared > ALIKE * (sizes + sizes[:, None] - shared)).tolist()
+    order, chosen = blur.argsort(stable=True), list[int]()
+    for index in order[((sizes >= FEWEST_ROWS) & (blur < 1))[order]].tolist():
+        if not any(alike[index][each] for each in chosen):
+            chosen.append(index)
+    return list(inside[chosen[:MOST_SPLITS]].bool())
 
 
 def _knot(places: Tensor) -> Tensor:
@@ -142,7 +148,7 @@ def _knot(places: Tensor) -> Tensor:
 
 
 def _alike(one: Tensor, other: Tensor) -> bool:
-    return bool((one & other).sum() > 0.7 * (one | other).sum())
+    return bool((one & other).sum() > ALIKE * (one | other).sum())
 
 
 def _settle(places: Tensor, inside: Tensor) -> tuple[Gaussians, Tensor] | None:
@@ -156,6 +162,11 @@ def _settle(places: Tensor, inside: Tensor) -> tuple[Gaussians, Tensor] | None:
             break
         inside = odds > 0
     return (shapes, odds) if inside.sum() >= FEWEST_ROWS else None
+
+
+def _is_clear(odds: Tensor) -> bool:
+    """Whether few rows lie between the group and the rest of its class."""
+    return int((odds.abs() < SHORE).sum()) <= MOST_SHALLOWS * int((odds > 0).sum())
 
 
 def _within(shapes: Gaussians, reach: float, places: Tensor, odds: float = 0.0) -> Tensor:
@@ -179,7 +190,7 @@ def _survey(
     both = absent + mislabelled  # Joined below by Fisher's method.
     approaching = 0 if padded else _approaching(training.places, rows, members[odds <= 0], held_out.places)
     few_approach = SCARCITY * approaching * len(training.labels) <= len(rows) * len(held_out.labels)
-    apart = few_approach and int((odds.abs() < SHORE).sum()) <= MOST_SHALLOWS * len(rows)
+    apart = few_approach and _is_clear(odds)
     pure = strangers.there <= MOST_STRANGERS * kin.there and kin.excess_over(strangers) >= LEAST_FAVOUR
     deserted = padded or not (held_kin.there or approaching)
     return Island(

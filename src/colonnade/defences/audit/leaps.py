@@ -5,16 +5,16 @@ what a partner sends now can be predicted from what it sent an epoch ago, and li
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from colonnade.defences.audit.frame import Frame, quantile
-from colonnade.defences.audit.gaussians import favoured_label, scatter, whitener
+from colonnade.defences.audit.frame import MOST_AXES, Frame, quantile
+from colonnade.defences.audit.gaussians import favoured_label, scatter, surprise, whitener
 
-FEWEST_ROWS = 5
+FEWEST_ROWS, FEWEST_IF_BLATANT = 5, 2
 ROWS_PER_TERM = 4
 TRIMMED_FIT = (0.8, 0.9)
 SHORT_LEAP, LONG_LEAP = 0.15, 0.5
@@ -23,6 +23,7 @@ REAL_MOVEMENT = 0.6
 """A residual much longer than the row's movement is only the regression's guess going astray."""
 BARS = (2.0, 2.8, 4.0, 5.6, 8.0, 16.0)
 """How many times an ordinary row's surprise a leap might be."""
+BLATANT_BARS = (16.0, 32.0, 64.0, 128.0, 256.0)
 NEAR_MISS = 0.7
 LOOKALIKE_SAMPLE = 64
 
@@ -63,14 +64,26 @@ class Step:
 
     def leap(self, labels: Tensor) -> Leap | None:
         """The rows that moved much further than the rest, at the bars that set them apart best."""
-        leaps = (leap for size in (SHORT_LEAP, LONG_LEAP) for leap in self._leaps(labels, size))
-        return max(leaps, key=lambda leap: leap.strength / (1 + leap.near_misses), default=None)
+        sizes = (SHORT_LEAP, LONG_LEAP)
+        return _best(leap for size in sizes for leap in self._leaps(labels, size, BARS, FEWEST_ROWS))
 
-    def _leaps(self, labels: Tensor, size: float) -> Iterator[Leap]:
+    def blatant_leap(self, labels: Tensor) -> Leap | None:
+        """One that is evidence whatever its labels, and however few its rows.
+
+        By Chebyshev's inequality, one row in `bar` squared moves `bar` times the usual spread.
+        """
+        leaps = zip(
+            self._leaps(labels, SHORT_LEAP, BLATANT_BARS, FEWEST_IF_BLATANT), BLATANT_BARS, strict=False
+        )
+        return _best(
+            replace(leap, strength=surprise(len(leap.rows), len(labels), bar**-2)) for leap, bar in leaps
+        )
+
+    def _leaps(self, labels: Tensor, size: float, bars: Sequence[float], fewest: int) -> Iterator[Leap]:
         heights, nearly = (self.surprises * (self._sizes > least) for least in (size, NEAR_MISS * size))
-        for bar in BARS:
+        for bar in bars:
             rows = (heights > bar).nonzero()[:, 0]
-            if len(rows) < FEWEST_ROWS:
+            if len(rows) < fewest:
                 return
             target, strength = favoured_label(labels[rows], labels)
             yield Leap(
@@ -95,8 +108,12 @@ class Step:
         )
 
 
+def _best(leaps: Iterable[Leap]) -> Leap | None:
+    return max(leaps, key=lambda leap: leap.strength / (1 + leap.near_misses), default=None)
+
+
 def can_compare(rows: int, width: int) -> bool:
-    return rows >= ROWS_PER_TERM * (Frame(width).width + 1)
+    return rows >= ROWS_PER_TERM * (min(width, MOST_AXES) + 1)
 
 
 def _residuals(start: Tensor, moves: Tensor, *times: Tensor) -> tuple[Tensor, Tensor]:
