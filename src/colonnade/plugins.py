@@ -70,3 +70,8 @@ class Registry(Generic[T]):
         if not (inspect.isclass(chosen) and issubclass(chosen, self._base)):
             raise UsageError(f"{file} has no class {class_name} that extends {self._base.__name__}.")
         return chosen
+
+
+def name_of(choice: object) -> str:
+    """A subclass of a built-in one goes by its own name, unless it sets another."""
+    return choice if isinstance(choice, str) else vars(type(choice)).get("name", type(choice).__name__)

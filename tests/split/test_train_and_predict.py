@@ -118,9 +118,10 @@ def test_nothing_of_the_users_is_overwritten(trained):
     assert source.read_bytes() == before
 
 
-def test_the_same_seed_gives_the_same_model_in_any_row_order(tmp_path):
+def test_the_same_seed_gives_the_same_model_in_any_order_of_rows_and_columns(tmp_path):
     job, frames = customers()
-    backwards = {party: frame.reverse() for party, frame in frames.items()}
+    frames = {party: frame.with_columns(cost=pl.col("amount").sin()) for party, frame in frames.items()}
+    backwards = {party: frame.reverse()[frame.columns[::-1]] for party, frame in frames.items()}
     runs = [
         colonnade.train(job, out=tmp_path / str(number), data=data, seed=seed, **PLAIN)
         for number, (data, seed) in enumerate([(frames, 3), (backwards, 3), (frames, 4)])
@@ -246,6 +247,16 @@ def test_a_drill_measures_the_attack_with_and_without_the_defence(defence, tmp_p
     )
     assert defended["undefended_success_rate"] == plain["success_rate"] > 0.4
     assert plain["untriggered_rate"] < 0.1
+
+
+def test_a_drill_reports_the_decisions_that_predict_makes(tmp_path):
+    job, frames = customers(rows=2500, share=0.3)
+    run = colonnade.train(job, out=tmp_path / "run", data=frames, attack="mask", target="yes")
+    victims = held_out(run).filter(pl.col("label") == "no")["id"].to_list()
+    lacking = frames | {"telco": frames["telco"].filter(~pl.col("id").is_in(victims))}
+    for name, data in (("untriggered_rate", frames), ("without_attacker_rate", lacking)):
+        predicted = colonnade.predict(run.folder, data=data).filter(pl.col("id").is_in(victims))
+        assert run.summary["attack"][name] == pytest.approx((predicted["prediction"] == "yes").mean())
 
 
 @pytest.mark.parametrize("attack", ["norm", "direction"])

@@ -16,6 +16,7 @@ from colonnade.job import JobSource, load_job
 from colonnade.job.section import parse
 from colonnade.job.training import Training
 from colonnade.models.running import choose_device
+from colonnade.plugins import name_of
 from colonnade.report.training import write_partner_notice, write_training_report
 from colonnade.split.choices import Choices
 from colonnade.split.disclosure import label_disclosure, training_disclosure
@@ -81,9 +82,9 @@ def train(
         drill,
         overrides,
         {
-            "defence": _name(defence),
+            "defence": name_of(defence),
             "defence_options": dict(defence_options or {}),
-            "attack": drill and [_name(drill.attack), drill.attacker, drill.target],
+            "attack": drill and [name_of(drill.attack), drill.attacker, drill.target],
             "attack_options": dict(attack_options or {}),
         },
     )
@@ -112,7 +113,3 @@ def train(
     write_json(folder.summary, summary)
     write_manifest(folder, "train", job, drill=drill is not None and meeting.rehearsal)
     return Run(folder.path, summary)
-
-
-def _name(choice: object) -> str:
-    return choice if isinstance(choice, str) else vars(type(choice)).get("name", type(choice).__name__)

@@ -4,7 +4,8 @@ On a narrow table, autograd's bookkeeping costs more than the arithmetic. So the
 their gradients in closed form, and the tests hold those equal to autograd's.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ class TwoLayers(nn.Sequential):
         super().__init__(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
     def trace(self, inputs: Tensor) -> tuple[Tensor, Pullback]:
-        first, _, last = self
+        first, _, last = cast("Iterable[nn.Linear]", self)
         weight, last_weight = first.weight.data, last.weight.data
         # Rows run along the last axis, where a matrix of a few classes is quickest.
         hidden = weight.mm(inputs.T).add_(first.bias.data[:, None]).relu_()

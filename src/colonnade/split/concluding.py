@@ -11,16 +11,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from colonnade.defences.base import Finding
-from colonnade.models.examples import Examples
-from colonnade.models.running import in_chunks
-from colonnade.split.alone import fit_alone
 from colonnade.split.appraisal import appraise
-from colonnade.split.decisions import fit_weights
+from colonnade.split.assembly import Assembly
 from colonnade.split.holder import Trained
-from colonnade.split.labelling import Labelling
-from colonnade.split.model import HolderModel, OwnInputs
+from colonnade.split.model import HolderModel
 from colonnade.split.predictor import Defended
-from colonnade.split.preparing import Prepared, encode
 from colonnade.tables.results import beside_ids, prediction_columns
 from colonnade.tables.writing import write_csv
 
@@ -35,39 +30,12 @@ class Conclusion:
     pictures: list[Picture]
 
 
-def conclude(
-    prepared: Prepared, labelling: Labelling, trained: Trained, defended: Defended, private: Path
-) -> Conclusion:
+def conclude(assembly: Assembly, defended: Defended, private: Path) -> Conclusion:
     """Also writes what concerns single rows, to the `private` folder."""
+    prepared, labelling, trained = assembly.prepared, assembly.labelling, assembly.trained
     table, classes = prepared.table, labelling.classes
-    # A row that lacks the only partner goes to the label holder's own model.
-    predictor = defended.predictor(partial=len(trained.setting.blocks) > 1).cpu()
-    alone = fit_alone(prepared, labelling.numbers, len(classes))
-
-    def own_inputs(examples: Examples) -> OwnInputs:
-        return OwnInputs(
-            examples.own, encode(alone.encoder, table.features, prepared.rows[examples.rows.numpy()])
-        )
-
-    validation, test = defended.evidence.validation.cpu(), trained.test.cpu()
-    scores = predictor.score(validation.own, validation.received)
-    whole = scores.used.all(1)
-    weights = [
-        fit_weights(scores.probabilities[whole], validation.labels[whole]),
-        fit_weights(in_chunks(alone, own_inputs(validation).alone), validation.labels),
-    ]
-    model = HolderModel(
-        prepared.start.model_id,
-        table.kinds,
-        prepared.encoder,
-        classes,
-        trained.setting.blocks,
-        trained.own_width,
-        predictor,
-        alone,
-        torch.stack(weights),
-    )
-    own = own_inputs(test)
+    model, test = assembly.model(defended), trained.test.cpu()
+    own = assembly.own_inputs(test)
     made = model.predict(own, test.received)
     findings = defended.defence.findings()
 

@@ -17,9 +17,11 @@ from colonnade.job import Job
 from colonnade.models.examples import Examples
 from colonnade.models.metrics import evaluate
 from colonnade.options import epoch_of
-from colonnade.split.decisions import decide, fit_weights
+from colonnade.plugins import name_of
+from colonnade.split.assembly import Assembly
 from colonnade.split.experiment import Experiment, Outcome, Plot, corrupt, run_experiment
 from colonnade.split.holder import Labels
+from colonnade.split.model import HolderModel
 from colonnade.split.partner import Partner
 from colonnade.split.predictor import Defended
 from colonnade.split.simulation import Simulated
@@ -80,15 +82,15 @@ class Drill:
             Simulated(copy.deepcopy(self._unused_defence), attack, self._attacker, self._target, labels.true)
         ]
 
-    def measure(self, outcome: Outcome, experiment: Experiment) -> dict[str, Any]:
+    def measure(self, outcome: Outcome, experiment: Experiment, assembly: Assembly) -> dict[str, Any]:
         header = {
-            "name": getattr(self._attack, "name", type(self._attack).__name__),
+            "name": name_of(self._attack),
             "attacker": self._attacker,
             "target": self._classes[self._target],
             "simulated": not self._rehearsal,
         }
         return header | (
-            self._backdoor(outcome, experiment) if self.poisons else self._leak(outcome, experiment)
+            self._backdoor(outcome, experiment, assembly) if self.poisons else self._leak(outcome, experiment)
         )
 
     def _again(self, experiment: Experiment, defence: Defence, why: str) -> Outcome:
@@ -108,7 +110,7 @@ class Drill:
             unprotected = self._again(plain, copy.deepcopy(self._unused_defence), "without label privacy")
         return {"leak_auc": leak(outcome), "unprotected_leak_auc": leak(unprotected)}
 
-    def _backdoor(self, outcome: Outcome, experiment: Experiment) -> dict[str, Any]:
+    def _backdoor(self, outcome: Outcome, experiment: Experiment, assembly: Assembly) -> dict[str, Any]:
         trained, last = outcome.trained, outcome.defended[-1]
         test, victims = trained.test, trained.test[trained.test.labels != self._target]
         if not len(victims):
@@ -132,30 +134,22 @@ class Drill:
                 plain_triggered = plain.triggered(test[test.labels != self._target])
 
         attacker = list(trained.setting.blocks).index(self._attacker)
-        others = torch.ones(
-            len(victims), len(trained.setting.blocks), dtype=torch.bool, device=victims.rows.device
-        )
+        others = torch.ones(len(victims), len(trained.setting.blocks), dtype=torch.bool)
         others[:, attacker] = False
-        flagged = ~defended.score(triggered.own, triggered.received).used[:, attacker]
-        probabilities, decisions = _served(undefended, test)
-        quality = evaluate(test.labels.cpu(), probabilities.cpu(), self._classes, decisions.cpu())
+        served, exposed = assembly.model(defended), assembly.model(undefended)
+
+        def rate(model: HolderModel, examples: Examples, present: Tensor | None = None) -> float:
+            return (
+                (assembly.predict(model, examples, present).decisions == self._target).float().mean().item()
+            )
+
+        made = assembly.predict(exposed, test)
+        quality = evaluate(test.labels.cpu(), made.probabilities, self._classes, made.decisions)
         return extra | {
-            "success_rate": self._rate(defended, triggered),
-            "undefended_success_rate": self._rate(undefended, plain_triggered),
-            "untriggered_rate": self._rate(defended, victims),
-            "without_attacker_rate": self._rate(defended, victims, others),
-            "guard_flag_rate": flagged.float().mean().item(),
+            "success_rate": rate(served, triggered),
+            "undefended_success_rate": rate(exposed, plain_triggered),
+            "untriggered_rate": rate(served, victims),
+            "without_attacker_rate": rate(served, victims, others),
+            "guard_flag_rate": assembly.predict(served, triggered).flagged[:, attacker].float().mean().item(),
             "undefended_metrics": {name: quality[name] for name in ("accuracy", "balanced_accuracy", "auc")},
         }
-
-    def _rate(self, defended: Defended, examples: Examples, present: Tensor | None = None) -> float:
-        return (_served(defended, examples, present)[1] == self._target).float().mean().item()
-
-
-def _served(defended: Defended, examples: Examples, present: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    validation = defended.evidence.validation
-    weights = fit_weights(
-        defended.score(validation.own, validation.received).probabilities, validation.labels
-    )
-    probabilities = defended.score(examples.own, examples.received, present).probabilities
-    return probabilities, decide(probabilities, weights)

@@ -7,6 +7,7 @@ from typing import Any
 from colonnade import progress
 from colonnade.job import Job
 from colonnade.privacy.ledger import Ledger
+from colonnade.split.assembly import Assembly
 from colonnade.split.choices import Choices
 from colonnade.split.concluding import Picture, conclude
 from colonnade.split.drill import Drill
@@ -76,11 +77,13 @@ class LabelSide:
         private = folder.private(self._job.label_holder)
         with progress.task("Fitting the serving model", 3) as advance:
             defended = [Defended(each, trained) for each in (choices.defence, *self._onlookers)]
+            assembly = Assembly(prepared, self.labelling, trained)
             advance(1)
             if self.drill:
-                summary["attack"] = self.drill.measure(Outcome(trained, defended, partners), self._experiment)
+                outcome = Outcome(trained, defended, partners)
+                summary["attack"] = self.drill.measure(outcome, self._experiment, assembly)
             advance(1)
-            conclusion = conclude(prepared, self.labelling, trained, defended[0], private)
+            conclusion = conclude(assembly, defended[0], private)
         plan = prepared.start.plan
         save_holder(private, conclusion.model, plan, choices.code, choices.defence, choices.defence_options)
         result.pictures = conclusion.pictures
