@@ -1,4 +1,4 @@
-"""Both protocols on a two-node Ray cluster whose workers die. Run it in a network namespace of its own."""
+"""Both protocols and a grid on a two-node Ray cluster whose workers die. Run it in its own namespace."""
 
 import json
 import os
@@ -16,18 +16,30 @@ from colonnade.crosstabs.oblivious import Oblivious
 from colonnade.crosstabs.protocol import Shape
 from colonnade.crypto import shards
 from colonnade.errors import DataError
+from colonnade.lab import backdoors
+from colonnade.lab.grid import load_grid
+from colonnade.lab.store import Store
 from colonnade.network import cluster
 
 FOLDER = Path(sys.argv[1])
 ROWS = 6000
+GRID = """
+datasets = ["data"]
+source = "table.npz"
+seeds = [0, 1]
+label_epsilons = ["off"]
+attacks = ["mask"]
+defences = ["audit"]
+training.epochs = 3
+"""
 
 
 def call_and_die_once(task, *args):
-    """The first worker to finish each of two kinds of task is killed before it hands over its result."""
+    """The first worker to finish each of three kinds of task is killed before it hands over its result."""
     result = task(*args)
     (FOLDER / f"node-{ray.get_runtime_context().get_node_id()}").touch()
     marker = FOLDER / f"killed{task.__name__}"
-    if task.__name__ in ("_write_store", "_mask_rows") and not marker.exists():
+    if task.__name__ in ("_write_store", "_mask_rows", "run_remotely") and not marker.exists():
         marker.touch()
         os.kill(os.getpid(), signal.SIGKILL)
     return result
@@ -57,6 +69,13 @@ def both_protocols(address):
     }
 
 
+def small_grid(address, out):
+    table = np.random.default_rng(0).normal(size=(300, 4))
+    np.savez(FOLDER / "table.npz", x=table, y=table.sum(1) > 0)
+    (FOLDER / "grid.toml").write_text(GRID)
+    return backdoors.run(load_grid(FOLDER / "grid.toml"), Store.open(FOLDER / out), None, address).rows
+
+
 shards.ROWS_PER_SHARD = 2500
 cluster._call = call_and_die_once
 nodes = Cluster()
@@ -65,6 +84,7 @@ for _ in range(2):
         num_cpus=1, object_store_memory=100 << 20, include_dashboard=False, node_ip_address="127.0.0.1"
     )
 outcome = {"here": both_protocols(None), "cluster": both_protocols(nodes.address)}
+outcome["grids"] = [small_grid(None, "here"), small_grid(nodes.address, "cluster")]
 outcome["tasks"] = list(cluster.run_tasks(abs, [-3, 2, -1], cluster=nodes.address))
 try:
     list(cluster.run_tasks(refuse, ["a task's own error"], cluster=nodes.address))

@@ -86,5 +86,7 @@ def test_two_nodes_with_killed_workers_give_the_one_machine_result(tmp_path, ray
     # Equal traffic shows that a retry sent the other party nothing twice.
     assert outcome["cluster"] == outcome["here"]
     assert len(outcome["here"]["rows"][0]) == 4000
-    assert len(list(tmp_path.glob("killed*"))) == len(list(tmp_path.glob("node-*"))) == 2
+    assert outcome["grids"][0] == outcome["grids"][1]
+    assert len(outcome["grids"][0]) == 6
+    assert (len(list(tmp_path.glob("killed*"))), len(list(tmp_path.glob("node-*")))) == (3, 2)
     assert (outcome["tasks"], outcome["error"]) == ([3, 2, 1], "a task's own error")
