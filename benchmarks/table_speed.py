@@ -63,6 +63,15 @@ def ordinary(made: Experiment) -> float:
     return (time.perf_counter() - started) / EPOCHS
 
 
+def on_one_thread(made: Experiment) -> float:
+    """Small networks can be quicker so, though few who write an ordinary loop think of it."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    seconds = ordinary(made)
+    torch.set_num_threads(threads)
+    return seconds
+
+
 def defended(made: Experiment) -> float:
     stopwatch = Stopwatch()
     run_experiment(made, DEFENCES.create("audit"), onlookers=[stopwatch])
@@ -83,13 +92,15 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, required=True)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    print("| Table | Parties | Ordinary, s | Colonnade, s | Ratio |", "|---" * 5 + "|", sep="\n")
+    print("| Table | Parties | Ordinary, ms | On one thread, ms | Colonnade, ms | Ratio | To one thread |")
+    print("|---" * 7 + "|")
     for name in ("credit", "bank", "adult"):
         for parties in (2, 8):
             made = experiment(name, options.data_dir, parties)
-            pairs = [(ordinary(made), defended(made)) for _ in range(options.repeats)]
-            theirs, ours = map(statistics.median, zip(*pairs, strict=True))
-            print(f"| {name} | {parties} | {theirs:.3f} | {ours:.3f} | {theirs / ours:.1f} |", flush=True)
+            runs = [(ordinary(made), on_one_thread(made), defended(made)) for _ in range(options.repeats)]
+            theirs, single, ours = (1000 * statistics.median(each) for each in zip(*runs, strict=True))
+            figures = (theirs, single, ours, theirs / ours, single / ours)
+            print(f"| {name} | {parties} |", *(f"{each:.1f} |" for each in figures), flush=True)
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder) / "job.toml"
         job.write_text('lable = "churned"')
