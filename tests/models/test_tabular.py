@@ -5,7 +5,9 @@ import torch
 from torch import nn
 
 from colonnade.models.metrics import auc
+from colonnade.models.running import in_chunks, tuned_for
 from colonnade.models.tabular import default_epochs, dense_inputs, party_network, top_network
+from colonnade.split.preparing import encode
 from colonnade.tables.encoding import Encoder
 
 
@@ -93,3 +95,14 @@ def test_larger_tables_get_fewer_epochs_but_never_too_few_to_compare():
     epochs = [default_epochs(rows, 256) for rows in (10, 30_000, 1_000_000, 10_000_000)]
     assert epochs == sorted(set(epochs), reverse=True)
     assert epochs[2] >= 8
+
+
+def test_rows_that_share_the_cores_get_the_same_embeddings(frame):
+    many = pl.concat([frame] * 40)
+    encoder = Encoder.fit(many)
+    inputs, network = encode(encoder, many, np.arange(len(many))), party_network(encoder, 4)
+    assert torch.equal(inputs, torch.from_numpy(encoder.transform(many)))
+    with tuned_for([inputs]):
+        shared, alone = (in_chunks(network, inputs, pure=pure) for pure in (True, False))
+    assert torch.equal(shared, alone)
+    assert not shared.requires_grad

@@ -1,7 +1,9 @@
 """Running torch repeatably and quickly: devices, seeds, threads and batches."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 
@@ -72,15 +74,23 @@ def batches(rows: int, size: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
-def in_chunks(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-    """`function` over all rows, without gradients and in bounded memory."""
+def in_chunks(function: Callable[..., Tensor], *tensors: Tensor, pure: bool = False) -> Tensor:
+    """`function` over all rows, without gradients and in bounded memory.
+
+    A `pure` one keeps no state and draws nothing, so its chunks can share the cores that torch leaves idle.
+    """
     size = max(128, _VALUES_PER_CHUNK // max(1, sum(tensor.shape[1:].numel() for tensor in tensors)))
     with torch.no_grad():
         if len(tensors[0]) <= size:
             # A copy, as below: the function may return its own argument.
             return function(*tensors).clone()
-        chunks = zip(*(tensor.split(size) for tensor in tensors), strict=True)
-        return torch.cat([function(*chunk) for chunk in chunks])
+        chunks = [tensor.split(size) for tensor in tensors]
+        if pure and tensors[0].is_cpu and torch.get_num_threads() == 1:
+            with ThreadPoolExecutor(
+                os.cpu_count(), initializer=torch.set_grad_enabled, initargs=(False,)
+            ) as pool:
+                return torch.cat(list(pool.map(function, *chunks)))
+        return torch.cat(list(map(function, *chunks)))
 
 
 def infer(module: nn.Module, *tensors: Tensor) -> Tensor:

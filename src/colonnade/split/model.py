@@ -26,7 +26,7 @@ class PartnerModel:
     network: nn.Module
 
     def embed(self, inputs: Tensor) -> Tensor:
-        return in_chunks(self.network, inputs).float()
+        return in_chunks(self.network, inputs, pure=True).float()
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class HolderModel:
         scores = self.predictor.score(own.joint, received, present)
         probabilities, lonely = scores.probabilities, ~scores.used.any(1)
         if lonely.any():
-            probabilities[lonely] = in_chunks(self.alone, own.alone[lonely])
+            probabilities[lonely] = in_chunks(self.alone, own.alone[lonely], pure=True)
         flagged = ~scores.used if present is None else present & ~scores.used
         return Predictions(
             probabilities, decide(probabilities, self.weights[lonely.long()]), scores.used, flagged

@@ -66,8 +66,8 @@ class Predictor(nn.Module):
         """`present` is rows by partners, by default everyone. An absent partner's block must be finite."""
         if present is None:
             present = torch.ones(len(own), self.partial.partners, dtype=torch.bool, device=own.device)
-        used = in_chunks(self._usable, received, present)
-        return Scores(in_chunks(self._probabilities, own, received, used), used)
+        used = in_chunks(self._usable, received, present, pure=True)
+        return Scores(in_chunks(self._probabilities, own, received, used, pure=True), used)
 
     def _usable(self, received: Tensor, present: Tensor) -> Tensor:
         flags = self.scorer.flags(received)

@@ -1,5 +1,7 @@
 """From each party's table to inputs whose rows agree. After this, parties speak only in row numbers."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +24,7 @@ from colonnade.split.plan import Plan
 from colonnade.tables.encoding import SAMPLE_ROWS, Encoder
 from colonnade.tables.table import Table
 
-_ROWS_PER_CHUNK = 500_000
+_ROWS_PER_CHUNK = 50_000
 
 
 class Start(Section):
@@ -76,9 +78,15 @@ def fit_encoder(features: pl.DataFrame, shuffled_rows: Rows) -> Encoder:
 
 
 def encode(encoder: Encoder, features: pl.DataFrame, rows: Rows) -> Tensor:
-    """In pieces, so that a large table is never copied whole."""
+    """In pieces, which share the cores, so that a large table is never copied whole."""
     inputs = np.empty((len(rows), encoder.width), np.float32)
-    for start in range(0, len(rows) if encoder.width else 0, _ROWS_PER_CHUNK):
+
+    def write(start: int) -> None:
         piece = slice(start, start + _ROWS_PER_CHUNK)
         inputs[piece] = encoder.transform(features[rows[piece]])
+
+    starts = range(0, len(rows) if encoder.width else 0, _ROWS_PER_CHUNK)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        # A request to `serve` is too small to wait for a thread.
+        list((pool.map if len(starts) > 1 else map)(write, starts))
     return torch.from_numpy(inputs)
