@@ -114,7 +114,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--first-seed", type=int, default=200)
+    parser.add_argument("--first-seed", type=int, default=400)
     arguments = parser.parse_args()
     tables = public_tables(["adult", "bank", "credit"], arguments.data_dir)
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.runs)

@@ -21,10 +21,10 @@ from colonnade.defences.audit.leaps import (
 from colonnade.defences.audit.triggers import Trigger
 from colonnade.defences.base import Finding
 
-MOST_FOLLOWED = 0.45
+MOST_FOLLOWED, MOST_FOLLOWED_IF_ALONE = 0.45, 0.25
 MOST_NEAR_MISSES = 0.35
 MOST_PRECEDENT = 0.4
-LEAST_STRENGTH, BLATANT_STRENGTH = 1.5, 3.0
+LEAST_STRENGTH, FULL_STRENGTH = 1.5, 3.0
 # A leap counts if its rows are nearly all of one class, or if it is very large and they were still before.
 ONE_CLASS_PURITY, ONE_CLASS_STRENGTH, ONE_CLASS_HEIGHT, ONE_CLASS_RUN_UP = 0.9, 6.0, 3.0, 0.35
 SUDDEN_HEIGHT, SUDDEN_RUN_UP = 6.0, 0.2
@@ -101,23 +101,30 @@ class History:
             return
         self.restless = leap.rows
         new = all(finding.target != leap.target for finding in self.findings)
-        if new and _is_proof(leap, self._run_up(step, leap)) and step.followed(leap.rows) <= MOST_FOLLOWED:
+        if not (new and _is_proof(leap, self._run_up(step, leap))):
+            return
+        telling_labels = leap.strength >= FULL_STRENGTH
+        if step.followed(leap.rows) <= MOST_FOLLOWED if telling_labels else self._stands_alone(step, leap):
             self._accuse(epoch, leap, landing.embeddings, labels)
 
     def _examine_blatant(self, epoch: int, step: Step, landing: Snapshot, labels: Tensor) -> None:
         leap = step.blatant_leap(labels)
-        if leap is None or leap.strength < BLATANT_STRENGTH or not len(self.lengths):
+        if leap is None or leap.strength < FULL_STRENGTH or not len(self.lengths):
             return
         if not _is_sudden(leap, self._run_up(step, leap)):
             self.swapped = leap.rows
-            return
-        alone = leap.near_misses <= MOST_NEAR_MISSES and step.followed(leap.rows) <= MOST_FOLLOWED
-        # Dropout throws a few rows of a rare category far in every epoch, though not the same ones.
-        precedent = self.lengths.topk(len(leap.rows)).values[-1] / step.lengths[leap.rows].median()
-        if alone and precedent <= MOST_PRECEDENT and not self.findings:
+        elif not self.findings and leap.near_misses <= MOST_NEAR_MISSES and self._stands_alone(step, leap):
             self.restless = leap.rows
             # The usual spread is estimated without the tail, so the bound is not to be taken any further.
-            self._accuse(epoch, replace(leap, strength=BLATANT_STRENGTH), landing.embeddings, labels)
+            self._accuse(epoch, replace(leap, strength=FULL_STRENGTH), landing.embeddings, labels)
+
+    def _stands_alone(self, step: Step, leap: Leap) -> bool:
+        """What is asked of a leap whose labels say little.
+
+        Dropout and batch normalisation throw some rows of a rare category far in every epoch.
+        """
+        precedent = self.lengths.topk(len(leap.rows)).values[-1] / step.lengths[leap.rows].median()
+        return float(precedent) <= MOST_PRECEDENT and step.followed(leap.rows) <= MOST_FOLLOWED_IF_ALONE
 
     def _run_up(self, step: Step, leap: Leap) -> float | None:
         """How far the rows moved in the epoch before, as a share of the leap; noise makes it 1."""
