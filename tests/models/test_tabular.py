@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,8 +7,9 @@ import torch
 from torch import nn
 
 from colonnade.models.metrics import auc
-from colonnade.models.running import in_chunks, tuned_for
+from colonnade.models.running import in_chunks, is_stateless, tuned_for
 from colonnade.models.tabular import default_epochs, dense_inputs, party_network, top_network
+from colonnade.split.model import PartnerModel
 from colonnade.split.preparing import encode
 from colonnade.tables.encoding import Encoder
 
@@ -106,3 +109,18 @@ def test_rows_that_share_the_cores_get_the_same_embeddings(frame):
         shared, alone = (in_chunks(network, inputs, pure=pure) for pure in (True, False))
     assert torch.equal(shared, alone)
     assert not shared.requires_grad
+    assert is_stateless(network.eval())
+
+
+class Forgetful(nn.Module):
+    def forward(self, inputs):
+        self.kept = inputs
+        time.sleep(0.01)
+        return self.kept
+
+
+def test_a_users_module_that_keeps_state_is_not_shared_between_threads(frame):
+    encoder, inputs = encoded(pl.concat([frame] * 40))
+    model = PartnerModel("", {}, encoder, nn.Sequential(Forgetful()).eval())
+    with tuned_for([inputs]):
+        assert torch.equal(model.embed(inputs), inputs)

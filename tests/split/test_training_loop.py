@@ -12,6 +12,7 @@ from colonnade.attacks.base import ATTACKS
 from colonnade.defences.base import DEFENCES, Defence
 from colonnade.errors import TrainingError, UsageError
 from colonnade.models.running import batches, reseed
+from colonnade.models.tabular import top_network
 from colonnade.network.rehearsal import Rehearsal
 from colonnade.split.checkpoints import CheckpointFiles
 from colonnade.split.experiment import Plot, run_experiment
@@ -218,6 +219,25 @@ def test_a_row_without_a_partner_does_not_depend_on_that_partners_block():
     without = defended.score(test.own, test.received, present).probabilities
     assert torch.equal(without, defended.score(test.own, altered, present).probabilities)
     assert (without.argmax(1) == test.labels).float().mean() > 0.65
+
+
+class Flattener(Defence):
+    def loss(self, logits, batch, criterion):
+        return criterion(logits.view(-1).view_as(logits), batch.labels).mean()
+
+    def gradients(self, gradients):
+        return gradients.view(-1).view_as(gradients)
+
+    def observe(self, batch, logits):
+        self.latest = logits.view(-1)
+
+
+def test_a_defence_can_view_what_it_is_shown_in_another_shape():
+    experiment = replace(synthetic(), top=top_network)
+    flattened, plain = (
+        held_out_probabilities(run_experiment(experiment, each)) for each in (Flattener(), Defence())
+    )
+    torch.testing.assert_close(flattened, plain, atol=1e-4, rtol=0)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -73,10 +73,7 @@ class Finding:
 
 
 class Scorer(nn.Module):
-    """Serves predictions. Its `state_dict` is all that is saved, so keep what is fitted in buffers.
-
-    Several threads may call it at once.
-    """
+    """Serves predictions. Its `state_dict` is all that is saved, so keep what is fitted in buffers."""
 
     def __init__(self, head: Head) -> None:
         super().__init__()

@@ -93,6 +93,14 @@ def in_chunks(function: Callable[..., Tensor], *tensors: Tensor, pure: bool = Fa
         return torch.cat(list(map(function, *chunks)))
 
 
+def is_stateless(module: nn.Module) -> bool:
+    """Whether threads may share it. A user's own layer may keep something between the lines of `forward`."""
+    return all(
+        not each.training and type(each).__module__.startswith(("torch.nn.", "colonnade."))
+        for each in module.modules()
+    )
+
+
 def infer(module: nn.Module, *tensors: Tensor) -> Tensor:
     """The module's output in evaluation mode. Its mode is left as it was."""
     was_training = module.training

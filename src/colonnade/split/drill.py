@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from colonnade import progress
 from colonnade.attacks.base import Attack
@@ -14,14 +13,13 @@ from colonnade.attacks.eavesdropping import Eavesdropper
 from colonnade.defences.base import Defence
 from colonnade.errors import UsageError
 from colonnade.job import Job
-from colonnade.models.examples import Examples
 from colonnade.models.metrics import evaluate
 from colonnade.options import epoch_of
 from colonnade.plugins import name_of
 from colonnade.split.assembly import Assembly
 from colonnade.split.experiment import Experiment, Outcome, Plot, corrupt, run_experiment
 from colonnade.split.holder import Labels
-from colonnade.split.model import HolderModel
+from colonnade.split.model import Predictions
 from colonnade.split.partner import Partner
 from colonnade.split.predictor import Defended
 from colonnade.split.simulation import Simulated
@@ -138,18 +136,16 @@ class Drill:
         others[:, attacker] = False
         served, exposed = assembly.model(defended), assembly.model(undefended)
 
-        def rate(model: HolderModel, examples: Examples, present: Tensor | None = None) -> float:
-            return (
-                (assembly.predict(model, examples, present).decisions == self._target).float().mean().item()
-            )
+        def rate(made: Predictions) -> float:
+            return (made.decisions == self._target).float().mean().item()
 
-        made = assembly.predict(exposed, test)
+        attacked, made = assembly.predict(served, triggered), assembly.predict(exposed, test)
         quality = evaluate(test.labels.cpu(), made.probabilities, self._classes, made.decisions)
         return extra | {
-            "success_rate": rate(served, triggered),
-            "undefended_success_rate": rate(exposed, plain_triggered),
-            "untriggered_rate": rate(served, victims),
-            "without_attacker_rate": rate(served, victims, others),
-            "guard_flag_rate": assembly.predict(served, triggered).flagged[:, attacker].float().mean().item(),
+            "success_rate": rate(attacked),
+            "undefended_success_rate": rate(assembly.predict(exposed, plain_triggered)),
+            "untriggered_rate": rate(assembly.predict(served, victims)),
+            "without_attacker_rate": rate(assembly.predict(served, victims, others)),
+            "guard_flag_rate": attacked.flagged[:, attacker].float().mean().item(),
             "undefended_metrics": {name: quality[name] for name in ("accuracy", "balanced_accuracy", "auc")},
         }

@@ -205,15 +205,17 @@ class Holder:
         batch = relabelled(steering, released)
         with precision(self._plan, true.device):
             logits, pullback = trace_top(self._head.top, torch.cat([batch.received, embedded.detach()], 1))
+        # A defence may well call `view` on what it is shown.
+        shown = logits.contiguous()
         if self._watch.shapes_loss:
-            loss, outer = slope(lambda each: steering.loss(each, batch, self._criterion), logits)
+            loss, outer = slope(lambda each: steering.loss(each, batch, self._criterion), shown)
         else:
             loss, outer = self._criterion.slope(logits, batch.labels)
         *update, gradients = pullback(outer)
         optimiser.step(update, self._plan.learning_rate(epoch, part))
-        outgoing = steering.gradients(gradients[:, :width])
+        outgoing = steering.gradients(gradients[:, :width].contiguous())
         truth = Examples(released.rows, released.own, released.received, true)
-        self._watch.observe(truth, batch, logits, (epoch, part.start))
+        self._watch.observe(truth, batch, shown, (epoch, part.start))
         return outgoing, gradients[:, width:], loss.item()
 
     def _judge(self, epoch: int, training_loss: float) -> Verdict:

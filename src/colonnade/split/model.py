@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor, nn
 
-from colonnade.models.running import in_chunks
+from colonnade.models.running import in_chunks, is_stateless
 from colonnade.split.alone import Alone
 from colonnade.split.decisions import decide
 from colonnade.split.holdout import Rows
@@ -25,8 +26,12 @@ class PartnerModel:
     encoder: Encoder
     network: nn.Module
 
+    @cached_property
+    def _shareable(self) -> bool:
+        return is_stateless(self.network)
+
     def embed(self, inputs: Tensor) -> Tensor:
-        return in_chunks(self.network, inputs, pure=True).float()
+        return in_chunks(self.network, inputs, pure=self._shareable).float()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from colonnade.defences.base import Defence, Evidence, Scorer
 from colonnade.models.fitting import fit_head
 from colonnade.models.head import Head
-from colonnade.models.running import in_chunks, reseed
+from colonnade.models.running import in_chunks, is_stateless, reseed
 from colonnade.models.tabular import top_network
 from colonnade.split.holder import Trained
 
@@ -60,14 +60,14 @@ class Predictor(nn.Module):
         super().__init__()
         self.scorer = scorer
         self.partial = partial
-        self.eval()
+        self._shareable = is_stateless(self.eval())
 
     def score(self, own: Tensor, received: Tensor, present: Tensor | None = None) -> Scores:
         """`present` is rows by partners, by default everyone. An absent partner's block must be finite."""
         if present is None:
             present = torch.ones(len(own), self.partial.partners, dtype=torch.bool, device=own.device)
-        used = in_chunks(self._usable, received, present, pure=True)
-        return Scores(in_chunks(self._probabilities, own, received, used, pure=True), used)
+        used = in_chunks(self._usable, received, present, pure=self._shareable)
+        return Scores(in_chunks(self._probabilities, own, received, used, pure=self._shareable), used)
 
     def _usable(self, received: Tensor, present: Tensor) -> Tensor:
         flags = self.scorer.flags(received)

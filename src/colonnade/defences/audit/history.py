@@ -103,8 +103,11 @@ class History:
         new = all(finding.target != leap.target for finding in self.findings)
         if not (new and _is_proof(leap, self._run_up(step, leap))):
             return
-        telling_labels = leap.strength >= FULL_STRENGTH
-        if step.followed(leap.rows) <= MOST_FOLLOWED if telling_labels else self._stands_alone(step, leap):
+        if leap.strength >= FULL_STRENGTH:
+            unfollowed = step.followed(leap.rows) <= MOST_FOLLOWED
+        else:
+            unfollowed = self._stands_alone(step, leap)
+        if unfollowed:
             self._accuse(epoch, leap, landing.embeddings, labels)
 
     def _examine_blatant(self, epoch: int, step: Step, landing: Snapshot, labels: Tensor) -> None:
