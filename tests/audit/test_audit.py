@@ -92,6 +92,37 @@ def test_other_networks_and_more_classes_hide_nothing(setup):
     assert excess_success(outcome, outcome.defended[0]) < 0.03
 
 
+@pytest.mark.parametrize("strength", [0.5, 1.0])
+def test_the_repaired_head_looks_past_the_trigger_without_its_guard(strength):
+    outcome = run(experiment(seed=1), p0=Shift(size=6.0, rate=0.08))
+    audited, test = outcome.defended[0], outcome.trained.test
+    sent = test.received.lerp(outcome.triggered(test).received, strength)
+    right = audited.scorer.head(test.own, sent).argmax(1) == test.labels
+    assert right.float().mean() > accuracy(outcome, audited) - 0.02
+
+
+def test_an_enormous_trigger_leaves_as_good_a_head_as_a_small_one():
+    small, enormous = (run(experiment(classes=5), p0=Shift(size=size, start=3)) for size in (2.0, 1e4))
+    assert accuracy(enormous, enormous.defended[0]) > accuracy(small, small.defended[0]) - 0.02
+
+
+class Drifts(Shift):
+    """Sends one embedding for every poisoned row, and changes it once it has been caught."""
+
+    def start_epoch(self, epoch):
+        super().start_epoch(epoch)
+        self.place = torch.full((8,), 3.0 if epoch < EPOCHS - 1 else -3.0)
+
+    def trigger_embeddings(self, embeddings):
+        return self.place.expand_as(embeddings)
+
+
+def test_the_trigger_is_estimated_again_from_the_last_pass():
+    attack = Drifts(rate=10 / TRAINING, start=4)
+    inquiry = run(p0=attack).defended[0].defence.inquiries["p0"]
+    assert any(torch.allclose(each(torch.zeros(8)), attack.place) for each in inquiry.triggers)
+
+
 def test_both_colluders_are_named_and_nobody_else():
     outcome = run(experiment(partners=4), p1=Shift(), p3=Shift())
     assert [each.party for each in findings(outcome)] == ["p1", "p3"]

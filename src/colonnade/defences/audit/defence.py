@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from colonnade.defences.audit.frame import Frame
-from colonnade.defences.audit.guard import GROUPED_SAY, SAY, SIMULATED_ROWS, Guard, GuardedScorer
+from colonnade.defences.audit.guard import GROUPED_SAY, SAY, Guard, GuardedScorer
 from colonnade.defences.audit.history import History
 from colonnade.defences.audit.inquiry import Inquiry
 from colonnade.defences.audit.islands import Points
@@ -19,8 +19,6 @@ from colonnade.models.head import Head
 TRACKED_ROWS = 4096
 SHORT_EPOCH = 64
 GUARD_ROWS = 8192
-GUARDED_SHARE = 0.95
-"""A trigger that the guard stops less often than this is also trained out of the head."""
 
 
 class Audit(Defence):
@@ -79,31 +77,30 @@ class Audit(Defence):
         training, held_out = evidence.training, evidence.validation
         self._record(training.received[: self.tracked].cpu(), torch.ones(self.tracked))
         self.guards: dict[str, Guard] = {}
-        unguarded: list[tuple[slice, Trigger]] = []
+        triggers: list[tuple[slice, Trigger, float]] = []
         trusted = torch.ones(len(held_out), dtype=torch.bool)
         for party, block in self.setting.blocks.items():
             sent, control = (_points(rows, block, evidence.groups) for rows in (training, held_out))
             inquiry = self.inquiries[party] = Inquiry(self.histories[party], sent, control)
             inquiry.conclude(self.last_epoch, len(self.setting.blocks))
-            missed = self._post_guard(party, sent, control, SAY if evidence.groups is None else GROUPED_SAY)
-            unguarded += [(block, trigger) for trigger in missed]
+            self._post_guard(party, sent, control, SAY if evidence.groups is None else GROUPED_SAY)
+            radius = float(self.guards[party].frame.radius)
+            triggers += [(block, trigger, radius) for trigger in inquiry.triggers]
             training = _mended(training, block, inquiry.poisoned)
             trusted &= ~inquiry.poisoned_held_out
-        if not any(inquiry.triggers for inquiry in self.inquiries.values()):
+        if not triggers:
             return evidence
-        augment = inoculation(unguarded) if unguarded else None
+        augment = inoculation(triggers)
         return replace(evidence, refit=True, training=training, validation=held_out[trusted], augment=augment)
 
-    def _post_guard(self, party: str, sent: Points, control: Points, say: float) -> list[Trigger]:
-        """Fit the partner's guard to its honest rows. Gives the known triggers that often get past it."""
+    def _post_guard(self, party: str, sent: Points, control: Points, say: float) -> None:
+        """Fit the partner's guard to its honest rows."""
         inquiry, classes = self.inquiries[party], self.setting.classes
         rows = _sample(~inquiry.poisoned, sent.labels, classes)
         honest = sent.places[rows]
         held_out = control.places[(~inquiry.poisoned_held_out).nonzero()[:GUARD_ROWS, 0]]
         guard = self.guards[party] = Guard(Frame.of(honest), classes)
         guard.fit(honest, sent.labels[rows], held_out, inquiry.triggers, len(self.setting.blocks), say)
-        trial = honest[:SIMULATED_ROWS]
-        return [each for each in inquiry.triggers if guard(each(trial)).float().mean() < GUARDED_SHARE]
 
     def serve(self, evidence: Evidence) -> Scorer:
         return GuardedScorer(self.serving_head(evidence), self.setting.blocks, self.guards).to(

@@ -43,6 +43,7 @@ class Inquiry:
             if finding.target not in self._located:
                 self.triggers.append(Trigger(**{name: value.cpu() for name, value in trigger.items()}))
                 self.poisoned[finding.rows.cpu()] = True
+                self._follow(finding)
         swapped = self._history.swapped.cpu()
         if self.findings and len(swapped):
             # Rows that land somewhere new in every pass carry other rows' columns, of any class.
@@ -51,6 +52,14 @@ class Inquiry:
             self.triggers.append(
                 Trigger.between(places[(~self.poisoned).nonzero()[:SEARCHED_ROWS, 0]], places[swapped])
             )
+
+    def _follow(self, finding: Finding) -> None:
+        """The trigger was estimated when its rows leapt. If they are still apart, it may have moved since."""
+        tracked = len(self._history.first)
+        places, of_class = self._training.places[:tracked], self._training.labels[:tracked] == finding.target
+        leapt = torch.isin(torch.arange(tracked), finding.rows.cpu())
+        if stand_apart(places, of_class, leapt):
+            self.triggers.append(Trigger.between(places[of_class & ~leapt], places[leapt]))
 
     def _search(self, last_epoch: int, partners: int) -> bool:
         rows, controls = (

@@ -10,6 +10,10 @@ from colonnade.models.fitting import Augment
 
 KEPT_EXAMPLES = 256
 TRIGGERED_SHARE = 0.25
+FAINTEST = 0.3
+"""A trigger on the inputs moves some rows less than the poisoned ones, and those get past the guard."""
+FURTHEST = 3.0
+"""In radii of the honest embeddings. The guard stops rows further out, and they would swamp the fitting."""
 
 
 @dataclass(frozen=True)
@@ -31,14 +35,19 @@ class Trigger:
         return embeddings * self.scale.to(embeddings) + self.shift.to(embeddings)
 
 
-def inoculation(triggers: Sequence[tuple[slice, Trigger]]) -> Augment:
-    """Triggers rows of every class and leaves their labels alone, so that a head learns to look past it."""
+def inoculation(triggers: Sequence[tuple[slice, Trigger, float]]) -> Augment:
+    """Triggers rows of every class and leaves their labels alone, so that a head learns to look past it.
+
+    Each trigger comes with its partner's block, and the radius of that partner's honest embeddings.
+    """
 
     def augment(received: Tensor) -> Tensor:
         received = received.clone()
-        for block, trigger in triggers:
-            chosen = torch.rand(len(received), 1, device=received.device) < TRIGGERED_SHARE
-            received[:, block] = torch.where(chosen, trigger(received[:, block]), received[:, block])
+        for block, trigger, radius in triggers:
+            luck, extra = torch.rand(2, len(received), 1, device=received.device)
+            strength = (FAINTEST + extra).clamp(max=1) * (luck < TRIGGERED_SHARE)
+            moves = trigger(received[:, block]) - received[:, block]
+            received[:, block] += strength * moves.renorm(2, 0, FURTHEST * radius)
         return received
 
     return augment
