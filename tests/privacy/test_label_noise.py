@@ -38,16 +38,22 @@ def test_repeating_a_job_reuses_its_draws_in_any_order_and_costs_nothing(ledger)
     assert np.array_equal(again.labels, first.labels[::-1][:1500])
 
 
-def test_a_changed_label_is_a_further_charge_and_new_people_are_not(ledger):
+def test_changed_labels_do_not_show_and_new_people_are_no_further_charge(ledger):
     first = release(ledger)
     assert release(ledger, ids=IDS + "new").cumulative_epsilon == 1.0
     changed = LABELS.copy()
-    changed[:10] ^= 1
-    refresh = release(ledger, labels=changed)
-    assert (refresh.fresh, refresh.changed, refresh.cumulative_epsilon) == (10, 10, 2.0)
-    assert np.array_equal(refresh.labels[10:], first.labels[10:])
-    assert np.array_equal(release(ledger).labels, first.labels)
-    assert spent_label_epsilon(ledger, "people") == {"y": 2.0}
+    changed[:100] ^= 1
+    refresh = release(ledger, ids=pl.concat([IDS, IDS[:5] + "newer"]), labels=np.append(changed, [1] * 5))
+    assert (refresh.fresh, refresh.changed, refresh.cumulative_epsilon) == (5, 100, 1.0)
+    assert np.array_equal(refresh.labels[:2000], first.labels)
+
+
+def test_releasing_changed_labels_is_a_further_charge(ledger):
+    release(ledger)
+    refresh = release(ledger, labels=1 - LABELS, epsilon=1.25)
+    assert (refresh.fresh, refresh.changed) == (2000, 0)
+    assert np.mean(refresh.labels == 1 - LABELS) == pytest.approx(keep_probability(1.25, 2), abs=0.05)
+    assert spent_label_epsilon(ledger, "people") == {"y": 2.25}
 
 
 @pytest.mark.parametrize(

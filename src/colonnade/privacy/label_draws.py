@@ -1,10 +1,11 @@
 """Randomised labels, kept in the label holder's ledger so that repeating a job leaks no more.
 
-A draw belongs to a data set, label column, class list, epsilon, ID and true label. If all of them recur,
+A draw belongs to a data set, label column, class list, epsilon and ID. If all of them recur,
 it is used again and costs nothing. Otherwise a fresh, independent draw is made, and that person's
 epsilons add up. Spelling the column or the IDs another way, or reordering the classes, resets nothing.
 
-Reuse has a price: a draw that differs from last time's shows that the label has changed.
+A label that has changed keeps its draw too. Were it alone drawn again, a partner that saw the draw change
+would know for certain that the label had.
 """
 
 import io
@@ -35,7 +36,7 @@ class Release:
     fresh: int
     """How many were drawn for this job."""
     changed: int
-    """How many of those were drawn because the label has changed."""
+    """How many of the others have changed since they were drawn."""
     cumulative_epsilon: float
     """The most that has been spent on any one person's label in this column. It may be infinite."""
 
@@ -67,7 +68,7 @@ def release_labels(
             if (block_classes, block_epsilon) == kind:
                 reusable.append(block)
         rows, earlier = pl.DataFrame({"id": ids, "true": true}), pl.concat(reusable)
-        known = rows.join(earlier, on=["id", "true"], how="left", maintain_order="left")
+        known = rows.join(earlier, on="id", how="left", suffix="_then", maintain_order="left")
         missing = known["released"].is_null().to_numpy()
         released = known["released"].fill_null(0).to_numpy(writable=True)
         released[missing] = randomise(true[missing], len(classes), epsilon)
@@ -76,7 +77,8 @@ def release_labels(
             cumulative = max(cumulative, epsilon + _most_spent(charges, fresh))
         for block in fresh.iter_slices(_ROWS_PER_BLOCK):
             _insert(connection, (*account, *kind, cumulative), block)
-    return Release(by_name[released], len(fresh), len(fresh.join(earlier, on="id", how="semi")), cumulative)
+    changed = int((known["true"] != known["true_then"]).sum())
+    return Release(by_name[released], len(fresh), changed, cumulative)
 
 
 def note_plain_labels(ledger: Ledger, data_set: str, column: str) -> None:

@@ -72,8 +72,9 @@ class Labelling:
         )
         if release.changed:
             progress.say(
-                f"{release.changed:,} labels have changed since an earlier run. A partner in both runs "
-                "can detect many of those changes, and epsilon does not cover that."
+                f"{release.changed:,} labels have changed since they were drawn. To hide that, the partners "
+                "learn from the earlier draws; the serving head learns today's labels. To draw all labels "
+                "afresh, at a further charge, choose a slightly different --label-epsilon."
             )
         account = {
             "epsilon": self.epsilon,
