@@ -15,10 +15,11 @@ def resnet18(shape: Sequence[int], width: int = 10, *, ordinary: bool = False) -
     are left out, unless `ordinary` is set. From the same seed both forms are the same function.
     """
     size = (shape[1], shape[2])
+    relu, pool = nn.ReLU(inplace=True), nn.MaxPool2d(3, stride=2, padding=1)
     layers: list[nn.Module] = [
         _normalised_convolution(shape[0], 64, 7, 2, size, ordinary),
-        nn.ReLU(inplace=True),
-        nn.MaxPool2d(3, stride=2, padding=1),
+        # The two commute, and pooling first leaves a quarter of the pixels.
+        *((relu, pool) if ordinary else (pool, relu)),
     ]
     size, channels = _strided(size, 4), 64
     for outputs, first_stride in ((64, 1), (128, 2), (256, 2), (512, 2)):
